@@ -99,11 +99,12 @@ impl SaslClient {
         let mut exchange = self.begin(server_name, call(socket, &self.handshake_request()).await?)?;
         let mut response = SaslAuthenticateResponse::default();
         loop {
-            let now = host.wall_time();
+            let (now, is_first) = (host.wall_time(), matches!(exchange.state, ClientState::Start));
             let advance = move || exchange.advance(response, now).map(|request| request.map(|it| (exchange, it)));
             let advanced = match self.login {
-                SaslLogin::Kerberos(_) | SaslLogin::OAuth(_) => host.spawn_blocking_io(advance).await,
-                SaslLogin::Password(_) | SaslLogin::DelegationToken(_) => host.spawn_blocking(advance).await,
+                // Only the first step gets a ticket or a token. The others must not queue behind a provider that hangs.
+                SaslLogin::Kerberos(_) | SaslLogin::OAuth(_) if is_first => host.spawn_blocking_io(advance).await,
+                _ => host.spawn_blocking(advance).await,
             };
             let Some((same, request)) = advanced? else { return Ok(()) };
             (exchange, response) = (same, call(socket, &request).await?);

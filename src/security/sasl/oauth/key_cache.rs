@@ -2,7 +2,7 @@
 //! id. While that fails, the last good keys hold.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use super::keys::KeySet;
@@ -25,7 +25,9 @@ enum KeySource {
 #[derive(Default)]
 struct CacheState {
     keys: Option<Arc<KeySet>>,
-    last_started: Option<Instant>,
+    /// Alive while a fetch is queued or running. There is one at a time, so that a provider that hangs does not fill
+    /// the queue in which the node's own logins wait too.
+    fetch: Weak<()>,
     /// The start of the latest fetch that has ended.
     last_ended: Option<Instant>,
     is_failing: bool,
@@ -83,17 +85,22 @@ impl KeyCache {
         .await;
     }
 
-    /// Fetches the keys, and returns true, if the last fetch started at least `interval` ago.
+    /// Fetches the keys, and returns true, if the last fetch has ended and started at least `interval` ago.
     async fn fetch_after(self: &Arc<Self>, host: &Host, interval: Duration) -> bool {
-        let (cache, now) = (self.clone(), host.now());
+        let (cache, now, fetch) = (self.clone(), host.now(), Arc::new(()));
         {
             let mut state = self.state();
-            if state.last_started.is_some_and(|last| now < last || now - last < interval) {
+            let is_early = state.last_ended.is_some_and(|last| now < last || now - last < interval);
+            if is_early || state.fetch.strong_count() > 0 {
                 return false;
             }
-            state.last_started = Some(now);
+            state.fetch = Arc::downgrade(&fetch);
         }
-        host.spawn_blocking_io(move || cache.on_fetched(now, cache.read())).await;
+        host.spawn_blocking_io(move || {
+            cache.on_fetched(now, cache.read());
+            drop(fetch);
+        })
+        .await;
         true
     }
 
@@ -110,10 +117,7 @@ impl KeyCache {
 
     fn on_fetched(&self, started: Instant, result: Result<KeySet, String>) {
         let mut state = self.state();
-        if state.last_ended > Some(started) {
-            return;
-        }
-        (state.last_started, state.last_ended) = (state.last_started.max(Some(started)), Some(started));
+        state.last_ended = Some(started);
         match (std::mem::replace(&mut state.is_failing, result.is_err()), result) {
             (was_failing, Ok(keys)) => {
                 state.keys = Some(keys.into());

@@ -11,6 +11,8 @@ use crate::model::Timestamp;
 
 /// How long an unsigned token lasts, as in Kafka.
 const UNSECURED_SECONDS: i64 = 3600;
+/// After a failed request, logins use the last token for this long, rather than each wait for the provider in turn.
+const RETRY_MILLIS: i64 = 30_000;
 
 #[derive(Clone)]
 struct CachedToken {
@@ -53,8 +55,11 @@ impl TokenCache {
                 Ok(token)
             }
             Err(problem) => {
-                let last = cached.filter(|it| now < it.expires_at).map(|it| it.token);
-                last.ok_or_else(|| format!("cannot get a token from {}: {problem}", endpoint.url))
+                let last = cached.filter(|it| now < it.expires_at);
+                let last = last.ok_or_else(|| format!("cannot get a token from {}: {problem}", endpoint.url))?;
+                let refresh_at = Timestamp(now.0.saturating_add(RETRY_MILLIS)).min(last.expires_at);
+                *cache() = Some(CachedToken { refresh_at, ..last.clone() });
+                Ok(last.token)
             }
         }
     }
@@ -62,5 +67,26 @@ impl TokenCache {
     /// Called when a server has refused the token.
     pub fn forget(&self) {
         self.0.lock().expect("a panic aborts").take();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::OAuthEndpoint;
+
+    #[test]
+    fn after_a_failed_request_the_last_token_is_used_without_another() {
+        let endpoint = Box::new(OAuthEndpoint { url: "no URL".into(), truststore: None, keystore: None });
+        let source =
+            TokenSource::ClientCredentials { endpoint, id: "id".into(), secret: Secret::new("s"), scope: None };
+        let (token, expires_at) = (Secret::new("last"), Timestamp(500_000));
+        let cache = TokenCache(Some(CachedToken { token, refresh_at: Timestamp(400_000), expires_at }).into());
+        let next_request_after = |now| {
+            assert_eq!(cache.get(&source, Timestamp(now)).unwrap().expose(), "last");
+            cache.0.lock().unwrap().as_ref().unwrap().refresh_at.0
+        };
+        assert_eq!([400_000, 429_999, 430_000, 490_000].map(next_request_after), [430_000, 430_000, 460_000, 500_000]);
+        assert!(cache.get(&source, expires_at).is_err());
     }
 }
