@@ -124,8 +124,10 @@ impl Exchange {
     async fn check_bearer(&mut self, host: &Host, message: &[u8]) -> Result<Step, AuthError> {
         let InitialResponse { authorization_id, token } = InitialResponse::parse(message)?;
         match self.listener.oauth.as_ref().expect("the listener has the mechanism").validate(host, token).await {
-            Ok(Bearer { user, .. }) if authorization_id.is_some_and(|id| id != user) => Err(AuthError::Impersonation),
             Ok(Bearer { user, expires_at }) => {
+                if let Some(requested) = authorization_id.filter(|id| *id != user) {
+                    return Err(AuthError::OtherThanSubject { requested, user });
+                }
                 let identity = Identity { principal: Principal::user(&user), expires_at: Some(expires_at) };
                 Ok(Step { reply: Vec::new(), identity: Some(identity) })
             }

@@ -110,6 +110,12 @@ pub enum AuthError {
     Credentials { user: String },
     #[error("Client requested an authorization id that is different from username")]
     Impersonation,
+    #[error(
+        "Client requested an authorization id ({:.100}) that is different from the token's principal name ({:.100})",
+        requested.escape_debug().to_string(),
+        user.escape_debug().to_string()
+    )]
+    OtherThanSubject { requested: String, user: String },
     #[error("Cannot change principals during re-authentication from {0}: {1}")]
     OtherPrincipal(Principal, Principal),
     #[error("Cannot change the SASL mechanism during re-authentication from {0}")]
@@ -133,7 +139,9 @@ impl AuthError {
             (Self::Credentials { .. }, Mechanism::Plain) => {
                 "Authentication failed: Invalid username or password".into()
             }
-            (Self::Impersonation, _) | (_, Mechanism::Plain) => format!("Authentication failed: {self}"),
+            (Self::Impersonation | Self::OtherThanSubject { .. }, _) | (_, Mechanism::Plain) => {
+                format!("Authentication failed: {self}")
+            }
             _ => format!(
                 "Authentication failed during {}authentication due to invalid credentials with SASL mechanism \
                  {mechanism}",

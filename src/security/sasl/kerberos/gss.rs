@@ -15,8 +15,8 @@ const INDEFINITE: u32 = u32::MAX;
 const MUTUAL: u32 = 2;
 const INTEGRITY: u32 = 32;
 const ANONYMOUS: u32 = 64;
-/// KRB5KRB_AP_ERR_TKT_NYV and KRB5KRB_AP_ERR_REPEAT.
-const RETRIABLE: [i32; 2] = [-1_765_328_351, -1_765_328_350];
+/// KRB5KRB_AP_ERR_TKT_NYV.
+const NOT_YET_VALID: i32 = -1_765_328_351;
 
 /// Its text comes from the library, which puts no key or ticket into it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -70,7 +70,7 @@ fn checked(
     // SAFETY: every pointer is valid for the call, and the mechanism may be null.
     let display = |minor, text| unsafe { (library.gss_display_status)(minor, status, kind, null(), &mut 0, text) };
     let message = String::from_utf8_lossy(&with_output(library, display).2).chars().take(300).collect();
-    Err(GssError { message, is_retriable: RETRIABLE.contains(&minor.cast_signed()) })
+    Err(GssError { message, is_retriable: minor.cast_signed() == NOT_YET_VALID })
 }
 
 /// An object of the library, which may be null.
