@@ -1,5 +1,6 @@
 """Measures the latency of an established client while 1,000 others log in at once. It needs an idle machine."""
 
+import asyncio
 import multiprocessing
 import os
 import statistics
@@ -16,7 +17,6 @@ from kio.schema.sasl_handshake.v1 import SaslHandshakeRequest
 
 from harness import requests
 from harness.environment import raise_file_limit
-from harness.wait import TIMEOUT_SECONDS
 from harness.wire import Address, Connection, decode, encode
 from interop import test_kerberos, test_oauth
 from interop.cluster import needs_ringmill, one_node
@@ -27,6 +27,8 @@ from interop.logins import SaslConnection
 
 pytestmark = [pytest.mark.storm, needs_ringmill]
 LOGINS, ROUNDS, PAUSE_SECONDS, QUIET_SECONDS = 1000, 8, 0.001, 1
+# Dropped connections would wait a second for their retry, and so thin the storm out.
+BACKLOG = {"socket.listen.backlog.size": 2 * LOGINS}
 
 # Yields each token, and is sent the challenge that answers it.
 Exchange = Generator[bytes, bytes, None]
@@ -48,26 +50,32 @@ def advance(exchange: Exchange, challenge: bytes) -> bytes | None:
         return None
 
 
+async def log_in(broker: Address, mechanism: str, exchange: Exchange) -> None:
+    reader, writer = await asyncio.open_connection(*broker)
+
+    async def call(request: object) -> bytes:
+        writer.write(encode(request))
+        return await reader.readexactly(int.from_bytes(await reader.readexactly(4)))
+
+    with closing(writer):
+        await call(SaslHandshakeRequest(mechanism=mechanism))
+        token: bytes | None = next(exchange)
+        while token is not None:
+            response = decode(await call(SaslAuthenticateRequest(auth_bytes=token)), SaslAuthenticateResponse)
+            assert response.error_code is ErrorCode.none
+            token = advance(exchange, response.auth_bytes)
+
+
 def storm(broker: Address, mechanism: str, exchanges: list[Exchange], go: Event, done: Event) -> None:
-    """Each step is sent on every connection before the first response is read. It runs only on otherwise idle CPUs."""
+    """It runs only on CPUs that are otherwise idle, so that its own work is not what is measured."""
+
+    async def all_at_once() -> None:
+        await asyncio.gather(*(log_in(broker, mechanism, it) for it in exchanges))
+
     os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-    tokens: list[bytes | None] = [next(it) for it in exchanges]
-    handshake = encode(SaslHandshakeRequest(mechanism=mechanism))
     go.wait()
-
-    def round_trip(frames: list[bytes]) -> list[bytes]:
-        for connection, frame in zip(connections, frames, strict=True):
-            connection.socket.sendall(frame)
-        return [connection.receive(1)[0] for connection in connections]
-
     try:
-        connections = [Connection(broker, TIMEOUT_SECONDS) for _ in exchanges]
-        round_trip([handshake] * len(connections))
-        while tokens[0] is not None:
-            payloads = round_trip([encode(SaslAuthenticateRequest(auth_bytes=it or b"")) for it in tokens])
-            responses = [decode(it, SaslAuthenticateResponse) for it in payloads]
-            assert {it.error_code for it in responses} == {ErrorCode.none}
-            tokens = [advance(it, response.auth_bytes) for it, response in zip(exchanges, responses, strict=True)]
+        asyncio.run(all_at_once())
     finally:
         done.set()
 
@@ -117,13 +125,13 @@ def test_a_storm_of_logins(tmp_path: Path) -> None:
     raise_file_limit()
     with (
         running_kdc(tmp_path, 25_588, "alice") as kdc,
-        one_node(25_500, "SASL_PLAINTEXT", test_kerberos.listener(kdc)) as (_, broker),
+        one_node(25_500, "SASL_PLAINTEXT", test_kerberos.listener(kdc) | BACKLOG) as (_, broker),
     ):
         cache = kdc.kinit("alice", "alice")
         print(measure(broker, "GSSAPI", lambda: kerberos(Initiator(cache, SERVICE))))
     with (
         running_issuer(tmp_path, 25_680, key := Key(tmp_path, "rsa", "RS256")) as issuer,
-        one_node(25_600, "SASL_PLAINTEXT", test_oauth.listener(issuer)) as (_, broker),
+        one_node(25_600, "SASL_PLAINTEXT", test_oauth.listener(issuer) | BACKLOG) as (_, broker),
     ):
         token = key.token()
         print(measure(broker, "OAUTHBEARER", lambda: bearer(token)))
