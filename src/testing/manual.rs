@@ -29,9 +29,9 @@ fn has_heading(page: &str, anchor: &str) -> bool {
 fn the_manual_has_no_broken_link() {
     let in_dir = |dir| fs::read_dir(in_project(dir)).unwrap().map(|entry| entry.unwrap().path());
     let files = [".", "docs", "docs/internals"].into_iter().flat_map(in_dir);
-    let mut broken = Vec::new();
+    let (code_span, mut broken) = (regex::Regex::new("`[^`\n]+`").unwrap(), Vec::new());
     for page in files.filter(|file| file.extension().is_some_and(|extension| extension == "md")) {
-        let text = fs::read_to_string(&page).unwrap();
+        let text = code_span.replace_all(&fs::read_to_string(&page).unwrap(), "").into_owned();
         for link in
             text.split("](").skip(1).filter_map(|it| Some(it.split_once(')')?.0)).filter(|it| !it.contains("://"))
         {

@@ -34,6 +34,10 @@ fn fields(message: &impl Debug, unserved: Unserved) -> Vec<String> {
     for empty in [r#"Some("")"#, "Some([])", r#"Some(b"")"#, r#"Inline(b"")"#] {
         text = text.replace(empty, "None");
     }
+    // Kafka has three structs with the same fields.
+    for name in ["CreatableRenewers", "DescribeDelegationTokenOwner", "DescribedDelegationTokenRenewer"] {
+        text = text.replace(name, "TokenPrincipal");
+    }
     let mut words = text.split([' ', ',', '(', ')']).filter(|word| !matches!(*word, "" | "Some" | "Inline"));
     let mut fields = Vec::new();
     while let Some(word) = words.next() {
