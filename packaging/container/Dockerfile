@@ -7,7 +7,7 @@ RUN cargo build --release --locked --no-default-features --bin ringmill \
 
 FROM debian:bookworm-slim
 # hadolint ignore=DL3008
-RUN apt-get update -qq && apt-get install -qq -y --no-install-recommends libgssapi-krb5-2 && rm -r /var/lib/apt/lists
+RUN apt-get update -qq && apt-get install -qq -y --no-install-recommends libgssapi-krb5-2 && rm -rf /var/lib/apt/lists/*
 # The paths and the user id are those of the apache/kafka image.
 RUN useradd --uid 1000 --no-create-home ringmill \
     && install -d -o 1000 -g 0 -m 770 /var/lib/kafka /var/lib/kafka/data \
